@@ -80,11 +80,12 @@ def probe(
     solver : {"newton", "glmnet"}
         Two ways to fit the same logistic model.
     tol : float, optional
-        The solver's tolerance: the last step's size in log-odds, or glmnet's threshold.
+        The solver's tolerance: a typical row's error in log-odds, or glmnet's threshold.
     seed : int
         Seeds the folds and the intervals.
     n_jobs : int, optional
-        Layers fitted at once, through joblib. By default a thread for each usable core.
+        Layers fitted at once, through joblib. By default a thread for each usable core, unless
+        the layers are too small to gain by it.
 
     Returns
     -------

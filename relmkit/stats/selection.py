@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,20 @@ import numpy as np
 from relmkit.errors import InputError
 from relmkit.progress import progress
 from relmkit.resources import default_threads, require_memory, total_memory
+from relmkit.stats import penalty
 from relmkit.stats.direction import rise
 from relmkit.stats.features import Features
 from relmkit.stats.kinds import columns, kind_of, need_every_class
 from relmkit.stats.labels import Classes
-from relmkit.stats.ridge import PENALTIES, Path, fit_path, row_losses
+from relmkit.stats.logistic import Logistic
+from relmkit.stats.ridge import PENALTIES, Design, Path, every_penalty, row_losses
 from relmkit.stats.scores import score
 from relmkit.stats.splits import Split
+
+# In log-odds: for finding where the loss dips, for the folds there, and for the fit that is kept.
+ROUGH_TOL, FOLD_TOL, FINAL_TOL = 0.15, 2e-5, 1e-8
+WILD = 10  # SDs. One held-out row so far out can make the loss leap between two penalties.
+SMALL = 100_000  # values in a layer. With fewer, threads spend their time waiting for each other.
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,36 +96,46 @@ class LayerFit(NamedTuple):
 def fit_layer(matrix: np.ndarray, plan: Plan) -> LayerFit:
     """Choose the penalty, refit on all development rows, and only then read the test rows."""
     x, y, kind = matrix[~plan.split.test], plan.y[~plan.split.test], plan.kind
-
-    def fit(x: np.ndarray, y: np.ndarray, penalties: np.ndarray) -> list[Path]:
-        return [fit_path(x, column, penalties, plan.solver, plan.tol) for column in columns(y)]
-
     folds = plan.held_out()
-    fits = [fit(x[~rows], y[~rows], PENALTIES) for rows in folds]
-    loss = np.zeros(len(PENALTIES))
-    for k, column in enumerate(columns(y)):  # The classes share one penalty.
-        linear = np.empty((len(y), len(PENALTIES)))
-        for rows, paths in zip(folds, fits, strict=True):
-            linear[rows] = paths[k].log_odds(x[rows])
-        loss += row_losses(linear, column[:, None]).mean(axis=0)
-    best = int(loss.argmin())
+    design, targets = Design(x, [~rows for rows in folds]), columns(y)
+    held = [design.standardised(part, rows) for part, rows in enumerate(folds)]
+    logistic = Logistic(design, targets) if kind != "number" and plan.solver == "newton" else None
+    coefs: dict[int, np.ndarray] = {}  # folds × columns × features, by the penalty's number
+
+    def fit(numbers: Sequence[int], parts: Sequence[int], tol: float) -> np.ndarray:
+        if logistic:
+            return logistic.fit(numbers, parts, tol)
+        penalties = PENALTIES[list(numbers)]
+        each = [[every_penalty(design, p, t, penalties, plan.tol) for t in targets] for p in parts]
+        return np.transpose(each, (2, 0, 1, 3))
+
+    def losses(numbers: Sequence[int], tol: float = plan.tol or FOLD_TOL) -> np.ndarray:
+        """Summed over the classes, which share one penalty."""
+        found = fit(numbers, range(len(folds)), tol)
+        coefs.update(zip(numbers, found, strict=True))
+        linear = np.empty((len(numbers), *targets.shape))
+        for part, rows in enumerate(folds):
+            linear[..., rows] = found[:, part] @ held[part].T
+        return row_losses(linear, targets).mean(axis=2).sum(axis=1)
+
+    if not logistic:  # These solvers give every penalty for the price of the smallest.
+        best, loss = penalty.try_all(losses, len(PENALTIES))
+    elif max(np.vecdot(rows, rows).max() for rows in held) > WILD**2 * x.shape[1]:
+        best, loss = penalty.try_all(losses)
+    else:
+        best, loss = penalty.search(partial(losses, tol=ROUGH_TOL), losses)
     scores = [
-        score(plan.metric, _at(paths, best).values(x[rows], kind), y[rows])
-        for rows, paths in zip(folds, fits, strict=True)
+        score(plan.metric, design.model(part, coefs[best][part]).values(x[rows], kind), y[rows])
+        for part, rows in enumerate(folds)
     ]
-    model = _at(fit(x, y, PENALTIES[[best]]), 0)
+    model = design.model(-1, fit([best], [-1], plan.tol or FINAL_TOL)[0, 0])
     rises = np.array([rise(x, column) for column in columns(y)])
     if kind == "classes":  # Rounded now, so that a saved probe is half the size and still exact.
         model = replace(model, coef=model.coef.astype(np.float32).astype(float))
         rises = rises.astype(np.float32).astype(float)
     tested = model.values(matrix[plan.split.test], kind)
     # A fold of one class has no AUC, but it has still counted towards the log-loss.
-    return LayerFit(model, rises, PENALTIES[best], float(np.nanmean(scores)), loss[best], tested)
-
-
-def _at(paths: list[Path], index: int) -> Path:
-    """Every class's fit at one penalty."""
-    return replace(paths[0], coef=np.array([path.coef[index] for path in paths]))
+    return LayerFit(model, rises, PENALTIES[best], float(np.nanmean(scores)), loss, tested)
 
 
 def fit_layers(features: Features, layers: list[int], plan: Plan) -> dict[int, LayerFit]:
@@ -159,12 +177,12 @@ def _one_blas_thread() -> Iterator[None]:
 def _workers(features: Features, n_layers: int, plan: Plan) -> int:
     """How many layers to fit at once. Refuses what memory cannot hold."""
     n, width, n_jobs = features.n_rows, features.width, plan.n_jobs
-    fits = len(PENALTIES) * len(columns(plan.y))
-    # In float64: five copies of the layer, three Gram matrices, and the paths of all the folds.
+    fits = 8 * len(plan.held_out()) * len(columns(plan.y))
+    # In float64: five copies of the layer, three Gram matrices, and the fits of all the folds.
     each = 8 * (5 * n * width + 3 * min(n, width) ** 2 + 8 * fits * (n + width))
     room = total_memory() // 2 // each
     if n_jobs is None or n_jobs == -1:
-        n_jobs = max(1, min(default_threads(), room))
+        n_jobs = max(1, min(default_threads(), room)) if len(plan.fold) * width > SMALL else 1
     workers = min(n_jobs, n_layers)
     require_memory(
         workers * each,

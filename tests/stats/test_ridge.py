@@ -7,39 +7,23 @@ import pytest
 from scipy.special import expit
 
 import relmkit as rk
-from relmkit.stats import ridge
-from relmkit.stats.ridge import PENALTIES, fit_path
-
-KINDS = ("wide", "tall", "separable", "unbalanced", "collinear", "heavy tails", "rare words")
-
-
-def synthetic(kind, seed=0):
-    """Training rows, their labels, and those rows followed by 30 new ones."""
-    rng = np.random.default_rng(seed)
-    n, width = {"wide": (25, 80), "unbalanced": (150, 2)}.get(kind, (100, 8))
-    y = np.arange(n + 30) % (25 if kind == "unbalanced" else 2) == 0
-    x = rng.normal(size=(n + 30, width))
-    if kind == "collinear":
-        x = rng.normal(size=(n + 30, 1)) + 0.02 * x
-    if kind == "heavy tails":
-        x = rng.standard_cauchy(x.shape)
-    x[:, 0] += y * (12 if kind == "separable" else 1)
-    x = (x > 1.8) if kind == "rare words" else x * np.logspace(-2, 4, width) + 100
-    return x[:n], y[:n], x
+from relmkit.stats import logistic, ridge
+from relmkit.stats.ridge import PENALTIES
+from relmkit.stats.selection import FINAL_TOL, FOLD_TOL
+from tests.ridge_data import KINDS, exact, synthetic
 
 
-def exact(x, y, new):
-    """Probabilities at every penalty, by textbook Newton steps in double precision."""
-    z = np.column_stack([(new - x.mean(0)) / x.std(0), np.ones(len(new))])
-    train, beta, out = z[: len(x)], np.zeros(z.shape[1]), []
-    for penalty in PENALTIES:
-        shrink = np.diag([penalty] * x.shape[1] + [0])
-        for _ in range(12):
-            p = expit(train @ beta)
-            hessian = train.T * (p * (1 - p)) @ train / len(x) + shrink
-            beta = beta - np.linalg.solve(hessian, train.T @ (p - y) / len(x) + shrink @ beta)
-        out.append(expit(z @ beta))
-    return np.transpose(out)
+def fitted(x, y, numbers=range(41), solver="newton", tol=None):
+    """A model with a row of coefficients for each of these penalties, fitted to all of `x`."""
+    design = ridge.Design(x, [])
+    if solver == "glmnet":
+        return design.model(0, ridge.every_penalty(design, 0, y, PENALTIES[list(numbers)], tol))
+    tol = tol or (FOLD_TOL if len(numbers) > 1 else FINAL_TOL)
+    return design.model(0, logistic.Logistic(design, y[None]).fit(numbers, [0], tol)[:, 0, 0])
+
+
+def probabilities(model, x):
+    return expit((x - model.mean) @ (model.coef[:, :-1] * model.scale).T + model.coef[:, -1])
 
 
 @pytest.mark.parametrize("solver", ["newton", "glmnet"])
@@ -47,7 +31,7 @@ def test_known_answer(solver):
     if solver == "glmnet":
         pytest.importorskip("glmnet")
     x = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
-    fit = fit_path(x, x[:, 0] > 0, np.array([1.0]), solver, 1e-20 if solver == "glmnet" else None)
+    fit = fitted(x, x[:, 0] > 0, [20], solver, 1e-20 if solver == "glmnet" else None)
     np.testing.assert_allclose(fit.coef[0], [0.401058137542, 0, 0], atol=1e-11)
 
 
@@ -56,17 +40,17 @@ def test_known_answer(solver):
 def test_every_penalty_matches_exact_newton(kind, seed):
     x, y, new = synthetic(kind, seed)
     wanted = exact(x, y, new)
-    assert abs(expit(fit_path(x, y).log_odds(new)) - wanted).max() < 1e-4
+    assert abs(probabilities(fitted(x, y), new) - wanted).max() < 1e-4
     for i in (0, 20, 40):
-        assert abs(fit_path(x, y, PENALTIES[[i]]).values(new, "binary") - wanted[:, i]).max() < 1e-6
+        assert abs(fitted(x, y, [i]).values(new, "binary") - wanted[:, i]).max() < 1e-6
 
 
 def assert_agrees_with_glmnet(x, y, new, indices):
     pytest.importorskip("glmnet")
-    theirs = fit_path(x, y, PENALTIES[: max(indices) + 1], "glmnet", 1e-14)
+    theirs = fitted(x, y, range(max(indices) + 1), "glmnet", 1e-14)
     for i in indices:
-        ours = fit_path(x, y, PENALTIES[[i]])
-        assert abs(ours.values(new, "binary") - expit(theirs.log_odds(new)[:, i])).max() < 1e-4
+        ours = fitted(x, y, [i])
+        assert abs(ours.values(new, "binary") - probabilities(theirs, new)[:, i]).max() < 1e-4
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])
@@ -89,18 +73,18 @@ def test_constant_features_are_dropped(kind, solver):
     if solver == "glmnet":
         pytest.importorskip("glmnet")
     x, y, _ = synthetic(kind)
-    padded = fit_path(np.column_stack([np.full(len(x), 0.1), x]), y, solver=solver)
+    padded = fitted(np.column_stack([np.full(len(x), 0.1), x]), y, solver=solver)
     assert not padded.coef[:, 0].any()
-    np.testing.assert_allclose(padded.coef[:, 1:], fit_path(x, y, solver=solver).coef, atol=1e-3)
+    np.testing.assert_allclose(padded.coef[:, 1:], fitted(x, y, solver=solver).coef, atol=1e-3)
 
 
 def test_without_features_the_probe_is_its_intercept():
-    fit = fit_path(np.full((10, 3), 0.1), np.arange(10) < 3)
-    np.testing.assert_allclose(expit(fit.log_odds(np.eye(3))), 0.3)
+    fit = fitted(np.full((10, 3), 0.1), np.arange(10) < 3)
+    np.testing.assert_allclose(probabilities(fit, np.eye(3)), 0.3)
 
 
 def test_a_fit_that_did_not_converge_is_an_error(monkeypatch):
-    monkeypatch.setattr(ridge, "MAX_NEWTON_STEPS", 1)
+    monkeypatch.setattr(logistic, "MAX_STEPS", 1)
     with pytest.raises(rk.RelmError, match="did not converge at penalty"):
         rk.probe(*synthetic("separable")[:2])
 
