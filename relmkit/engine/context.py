@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from relmkit.engine import architectures, graph, native
+from relmkit.engine import architectures, graph, head, native
 from relmkit.engine.native import lib
 from relmkit.engine.packing import BATCH, SEQUENCES
 from relmkit.engine.threads import Pools
 from relmkit.engine.weights import Weights
 from relmkit.errors import TooLargeError, UnavailableError
-
-_F32, _F16 = 0, 1  # ggml's type numbers
 
 
 class Interrupted(Exception):
@@ -42,12 +40,6 @@ class Context:
         self.weights, self.cells, self.kind = weights, cells, (float32, flash)
         self._places = architectures.places(weights)
         self.planes = set(self._places.values())
-        # Whether a logit is just a row of the output head times the final norm's result.
-        self._plain_head = (
-            weights.architecture in architectures.CHECKED
-            and not weights.caps_logits
-            and weights.dtype in ("f16", "f32")
-        )
         self._sequences = np.arange(SEQUENCES, dtype=np.int32)
         self.can_skip = self._soiled = False
         # The callback reaches the current batch through this list, not through `self`:
@@ -69,7 +61,7 @@ class Context:
         params.n_batch = params.n_ubatch = BATCH
         params.cb_eval = self._callback = callback
         params.swa_full, params.yarn_orig_ctx = True, weights.short_length
-        params.type_k = params.type_v = _F32 if float32 else _F16
+        params.type_k = params.type_v = native.F32 if float32 else native.F16
         if not flash:
             params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
         native.errors.clear()
@@ -120,7 +112,7 @@ class Context:
         skip_to = start if self.can_skip else 0
         stop_at = None if stop is None else (stop, "residual")
         final: list[np.ndarray] = []
-        if columns is not None and self._plain_head and outputs.any():
+        if stop is None and head.is_ours(self.weights, columns, int(outputs.sum())):
             stop_at = (self.weights.n_layers, "final")
             wanted, visit = wanted | {stop_at}, partial(_keep_final, final, visit)
         watch = graph.Watch(
@@ -162,9 +154,8 @@ class Context:
             self.can_skip = self.weights.architecture in architectures.CHECKED
         if stop is not None or not outputs.any():
             return None
-        if columns is not None and final:
-            rows, bias = self.weights.head(columns)
-            return np.einsum("ti,ci->tc", final[0][outputs], rows) + bias  # on this thread alone
+        if final:
+            return head.logits(self.weights, final[0][outputs], columns, threads)
         shape = (int(outputs.sum()), self.weights.n_vocab)
         logits = np.ctypeslib.as_array(lib.llama_get_logits(self._pointer), shape)
         if not np.isfinite(logits.max()):  # -inf is allowed: some models rule a token out with it

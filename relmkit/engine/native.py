@@ -15,6 +15,7 @@ from relmkit.engine import REQUIREMENT
 from relmkit.errors import InputError, RelmError, TooLargeError, UnavailableError
 
 T = TypeVar("T")
+F32, F16 = 0, 1  # ggml's type numbers
 
 try:
     import llama_cpp
@@ -28,22 +29,25 @@ except Exception as error:  # a broken build fails with OSError, RuntimeError or
     ) from error
 
 
-def bind(name: str, result: Any, *arguments: Any, library: str = "ggml-base") -> Any:
+def bind(
+    name: str, result: Any, *arguments: Any, library: str = "ggml-base", instant: bool = False
+) -> Any:
     """A C function that llama-cpp-python does not wrap.
 
     A wheel has several copies of each library, and only those that llama.cpp links to are in use.
     Windows, which has one copy, cannot look a name up by way of llama.cpp.
+    An `instant` one keeps Python's lock, as getting it back from another lane takes far longer.
     """
     home = load_shared_library(library if os.name == "nt" else "llama", lib._base_path)
-    return c.CFUNCTYPE(result, *arguments)((name, home))
+    return (c.PYFUNCTYPE if instant else c.CFUNCTYPE)(result, *arguments)((name, home))
 
 
 _COPY = (None, c.c_void_p, c.c_void_p, c.c_size_t, c.c_size_t)
 _get, _set = bind("ggml_backend_tensor_get", *_COPY), bind("ggml_backend_tensor_set", *_COPY)
-_size = bind("ggml_nbytes", c.c_size_t, c.c_void_p)
+_size = bind("ggml_nbytes", c.c_size_t, c.c_void_p, instant=True)
 _name_address = bind("ggml_get_name", c.c_void_p, c.c_void_p)
-operation_of = bind("ggml_op_desc", c.c_char_p, c.c_void_p)
-name_of = bind("ggml_get_name", c.c_char_p, c.c_void_p)
+operation_of = bind("ggml_op_desc", c.c_char_p, c.c_void_p, instant=True)
+name_of = bind("ggml_get_name", c.c_char_p, c.c_void_p, instant=True)
 
 # llama.cpp's last error messages, which explain a failed call. The rest of its log is dropped.
 errors: deque[str] = deque(maxlen=4)

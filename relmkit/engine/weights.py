@@ -52,11 +52,14 @@ class Weights:
         self.width: int = lib.llama_model_n_embd(self.pointer)
         self.n_heads: int = lib.llama_model_n_head(self.pointer)
         self.widths = self._widths()
+        self.head_name = (
+            "output.weight" if "output.weight" in header.tensors else "token_embd.weight"
+        )
         self.caps_logits = bool(
             self._value("final_logit_softcapping", self.architecture == "gemma2")
         )
         # Granite divides its logits by one number, and multiplies what each part adds by another.
-        self._logit_scale = self._value("logit_scale", 1)
+        self.logit_scale = self._value("logit_scale", 1)
         self.part_scale = self._value("residual_scale", 1)
         self.centres = not self._value("attention.layer_norm_rms_epsilon")  # as a layer norm does
         self.epsilon = self._value(f"attention.layer_norm_{'' if self.centres else 'rms_'}epsilon")
@@ -98,7 +101,7 @@ class Weights:
         import gguf
 
         kind, width, n_rows, offset = self.header.tensors[name]
-        data = self._bytes[offset:][: round(kind.bytes_a_weight * width) * n_rows].reshape(
+        data = self.bytes[offset:][: round(kind.bytes_a_weight * width) * n_rows].reshape(
             n_rows, -1
         )
         values = gguf.dequantize(data[rows], gguf.GGMLQuantizationType[kind.name.upper()])
@@ -106,17 +109,13 @@ class Weights:
 
     def head(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The output head's row and bias for each of these tokens."""
-        has = self.header.tensors
-        rows = self.tensor(
-            "output.weight" if "output.weight" in has else "token_embd.weight", tokens
-        )
-        rows = rows / self._logit_scale
-        return rows, self.tensor("output.bias")[tokens] if "output.bias" in has else np.zeros(
-            len(rows), np.float32
-        )
+        rows = self.tensor(self.head_name, tokens) / self.logit_scale
+        if "output.bias" in self.header.tensors:
+            return rows, self.tensor("output.bias")[tokens]
+        return rows, np.zeros(len(rows), np.float32)
 
     @cached_property
-    def _bytes(self) -> np.ndarray:
+    def bytes(self) -> np.ndarray:
         return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
     def _size_and_time(self) -> tuple[int, int]:
