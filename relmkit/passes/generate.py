@@ -3,7 +3,11 @@
 import codecs
 import warnings
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,14 +34,27 @@ class Sampling:
     seed: int | None
     stop: list[bytes]
 
-    def generator(self, prompt: list[int]) -> np.random.Generator:
+    def generator(self, prompt: tuple[int, ...]) -> np.random.Generator:
         """A prompt's own random numbers, which its neighbours cannot disturb."""
         key = zlib.crc32(np.array(prompt, "<i4").tobytes())
         return np.random.default_rng(None if self.seed is None else [self.seed, key])
 
-    def pick(self, logits: np.ndarray, generator: np.random.Generator) -> int:
+    def generators(self, prompts: list[list[int]]) -> np.ndarray:
+        """One for each prompt. With a seed, repeats would draw alike, and so they share one."""
+        make = self.generator if self.seed is None else cache(self.generator)
+        return np.array([make(tuple(prompt)) for prompt in prompts])
+
+    def pick(self, logits: np.ndarray, generators: Iterable[np.random.Generator]) -> list[int]:
+        """A token for each row. Rows that share a generator must be neighbours."""
         if self.temperature < 1e-6:
-            return int(logits.argmax())
+            return list(logits.argmax(axis=1).tolist())
+        picked = []
+        for generator, rows in groupby(zip(generators, logits, strict=True), itemgetter(0)):
+            waits = generator.standard_exponential(logits.shape[1], dtype=np.float32)
+            picked += [self._sample(row, waits) for _, row in rows]
+        return picked
+
+    def _sample(self, logits: np.ndarray, waits: np.ndarray) -> int:
         p = np.exp((logits - logits.max()) / self.temperature)
         total = p.sum()
         # Tokens this rare add up to less than 1 - top_p, so they need not be sorted.
@@ -46,13 +63,11 @@ class Sampling:
         enough = np.searchsorted(ranked.cumsum(dtype=float), self.top_p * total)
         nucleus = likely[p[likely] >= ranked[min(enough, len(ranked) - 1)]]
         # Gumbel-max sampling, which rounding seldom changes.
-        waits = generator.standard_exponential(len(p), dtype=np.float32)
         return int(nucleus[(p[nucleus] / np.maximum(waits[nucleus], 1e-30)).argmax()])
 
 
 @dataclass
 class Continuation:
-    generator: np.random.Generator
     text: bytearray = field(default_factory=bytearray)  # bytes, as a token may end mid-character
     starts: list[tuple[int, int]] = field(default_factory=list)  # each token, and where it starts
     filled_context: bool = False
@@ -114,7 +129,7 @@ def generate(
 def _continuations(handle: Handle, fed: list[Fed], sampling: Sampling) -> list[Continuation]:
     runtime, stack = handle.runtime, handle.edits
     vocabulary = runtime.vocabulary
-    results = [Continuation(sampling.generator(prompt.ids)) for prompt in fed]
+    results = [Continuation() for _ in fed]
     steps = min(sampling.max_tokens, runtime.context_length)
 
     def write(lane: "Lane", pack: Pack) -> None:
@@ -125,11 +140,12 @@ def _continuations(handle: Handle, fed: list[Fed], sampling: Sampling) -> list[C
         tokens["prompt"], tokens["length"], tokens["reply"] = np.transpose(
             [fed[i][1:] for i in pack.members]
         )
+        generators = sampling.generators([fed[i].ids for i in pack.members])
         for made in range(1, steps + 1):
             going = np.zeros(len(tokens), bool)
-            for row, prompt in enumerate(tokens["prompt"]):
+            tokens["id"] = picked = sampling.pick(logits, generators[tokens["sequence"]])
+            for row, (prompt, token) in enumerate(zip(tokens["prompt"], picked, strict=True)):
                 result = results[prompt]
-                tokens["id"][row] = token = sampling.pick(logits[row], result.generator)
                 going[row] = (
                     not vocabulary.ends_text(token)
                     and result.add(token, vocabulary.piece(token), sampling.stop)

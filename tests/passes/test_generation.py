@@ -24,10 +24,19 @@ def test_each_prompt_can_have_its_own_dose(toy):
         toy.steer(2, v, doses).generate(["a", "b"])
 
 
+def test_repeats_of_a_prompt_keep_their_luck_when_some_of_them_stop_early(toy):
+    v, options = np.arange(64) / 32 - 1, {"max_tokens": 20, "seed": 1, "stop": list("abcdefgh")}
+    prompts, doses = ["same", "other"] * 6, np.linspace(-4, 4, 12)
+    together = toy.steer(2, v, doses).generate(prompts, ids=True, **options)
+    assert len({len(ids) for ids in together[::2]}) > 1
+    for ids, prompt, dose in zip(together, prompts, doses, strict=True):
+        assert [ids] == toy.steer(2, v, dose).generate([prompt], ids=True, **options)
+
+
 def test_samples_follow_the_nucleus_at_the_temperature():
     sampling, generator = Sampling(1, 0.5, 0.9, 0, []), np.random.default_rng(0)
     logits = 0.5 * np.log(np.float32([0.05, 0.5, 0.15, 0.3]))
-    counts = np.bincount([sampling.pick(logits, generator) for _ in range(3800)])
+    counts = np.bincount([sampling.pick(logits[None], [generator])[0] for _ in range(3800)])
     assert counts[0] == 0
     assert chisquare(counts[1:], [2000, 600, 1200]).pvalue > 0.01
 
@@ -35,12 +44,12 @@ def test_samples_follow_the_nucleus_at_the_temperature():
 @pytest.mark.parametrize("top_p", [0, 1])
 def test_the_ends_of_top_p(top_p):
     sampling, generator = Sampling(1, 1.0, top_p, 0, []), np.random.default_rng(0)
-    picks = {sampling.pick(np.float32([0, 1, 0.5]), generator) for _ in range(100)}
+    picks = {sampling.pick(np.float32([[0, 1, 0.5]]), [generator])[0] for _ in range(100)}
     assert picks == ({0, 1, 2} if top_p else {1})
 
 
 def test_a_character_or_a_stop_string_can_span_tokens():
-    text = Continuation(np.random.default_rng())
+    text = Continuation()
     going = [text.add(0, bytes([byte]), ["終り".encode()]) for byte in "é😀終り".encode()]
     assert going == [True] * 11 + [False]
     assert text.decoded() == "é😀"
