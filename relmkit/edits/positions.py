@@ -97,14 +97,16 @@ class Positions:
     def table_rows(self, tokens: np.ndarray) -> np.ndarray:
         """Each token's row of the table, or -1."""
         keys = 2 * FAR * tokens["prompt"].astype(np.int64) + tokens["position"]
-        rows = np.maximum(*(self._index.get_indexer(k) for k in (keys, keys - tokens["length"])))
+        order, known = self._sorted_keys
+        either = np.array([keys, keys - tokens["length"]])  # from the start, or from the end
+        at = known.searchsorted(either).clip(max=len(known) - 1)
+        rows = np.where(known[at] == either, order[at], -1).max(axis=0)
         return np.where(tokens["position"] < tokens["length"], rows, -1)
 
     @cached_property
-    def _index(self) -> pd.Index:
-        index = pd.Index(self.pairs @ [2 * FAR, 1])
-        assert index.is_unique  # which also builds its hash table, before several lanes want it
-        return index
+    def _sorted_keys(self) -> tuple[np.ndarray, np.ndarray]:
+        keys = self.pairs @ [2 * FAR, 1]
+        return keys.argsort(), np.sort(keys)
 
     def each(self, fed: list[Fed], generated: int = 0) -> list[np.ndarray]:
         """The chosen positions of each sequence, and of `generated` more tokens, in order."""
