@@ -267,8 +267,8 @@ class Model:
     ) -> Self:
         """A new handle that adds `coef * direction` to the residual stream at `layer`.
 
-        A direction has length one, so count `coef` in its `gap`. `coef` is one number, or one for
-        each prompt, so that several doses can be generated in one call.
+        A direction has length one, so count `coef` in its `gap`. Give one `coef` and one
+        `direction`, or one for each prompt, so that one call can generate every dose and control.
 
         Parameters
         ----------

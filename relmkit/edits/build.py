@@ -49,13 +49,15 @@ class Site(NamedTuple):
 
 def home(direction: ArrayLike) -> str | None:
     """The component of a direction that means nothing in the residual, even if it is as wide."""
-    component = getattr(direction, "component", None)
-    return component if component in ("heads", "neurons") else None
+    each = direction if isinstance(direction, list | tuple) else [direction]
+    found = {getattr(one, "component", None) for one in each}
+    return next((name for name in ("heads", "neurons") if name in found), None)
 
 
 def steer(site: Site, direction: ArrayLike, coef: ArrayLike) -> Steer:
-    vector, coefs = checks.vector(direction, "direction", site.width), checks.floats(coef, "coef")
-    if coefs.ndim > 1 or not coefs.size:
+    vector, coefs = _vectors(direction, "direction", site.width), checks.floats(coef, "coef")
+    unmatched = vector.ndim == 2 and coefs.ndim == 1 and len(coefs) != len(vector)
+    if coefs.ndim > 1 or not coefs.size or unmatched:
         raise InputError(f"coef has shape {coefs.shape}. Give a number, or one a prompt.")
     note = site.note
     if gap := getattr(direction, "gap", 0):
@@ -102,10 +104,14 @@ def project(site: Site, direction: ArrayLike, value: float | None) -> Project:
 
 
 def patch(site: Site, values: ArrayLike) -> Patch:
-    array = checks.floats(values, "values")
-    if array.ndim not in (1, 2) or array.shape[-1] != site.width:
+    return Patch(*site[:4], site.narrow(_vectors(values, "values", site.width)), site.note)
+
+
+def _vectors(values: ArrayLike, name: str, width: int) -> np.ndarray:
+    array = checks.floats(values, name)
+    if array.ndim not in (1, 2) or array.shape[-1] != width:
         raise InputError(
-            f"values has shape {array.shape}. Give one vector of length {site.width}, "
+            f"{name} has shape {array.shape}. Give one vector of length {width}, "
             "or a matrix with such a row for each prompt."
         )
-    return Patch(*site[:4], site.narrow(array), site.note)
+    return array

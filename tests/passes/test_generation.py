@@ -24,6 +24,20 @@ def test_each_prompt_can_have_its_own_dose(toy):
         toy.steer(2, v, doses).generate(["a", "b"])
 
 
+def test_each_prompt_can_have_its_own_direction(toy):
+    arrows, doses = np.random.default_rng(0).normal(size=(3, 64)), [2, -1, 3]
+    together = toy.steer(2, arrows, doses, positions=slice(2, None)).logprobs(["same"] * 3)
+    for row, arrow, dose in zip(together, arrows, doses, strict=True):
+        alone = toy.steer(2, arrow, dose, positions=slice(2, None)).logprobs(["same"])
+        np.testing.assert_allclose(row, alone[0], atol=1e-4)
+    with pytest.raises(rk.RelmError, match="3 vectors for 2 prompts"):
+        toy.steer(2, arrows).generate(["a", "b"])
+    with pytest.raises(rk.RelmError, match="one a prompt"):
+        toy.steer(2, arrows, [1, 2])
+    found = [rk.Direction(arrow, 2, 1.0, 0 * arrow, "heads") for arrow in arrows]
+    assert toy.steer(2, found).interventions[0].component == "heads"
+
+
 def test_repeats_of_a_prompt_keep_their_luck_when_some_of_them_stop_early(toy):
     v, options = np.arange(64) / 32 - 1, {"max_tokens": 20, "seed": 1, "stop": list("abcdefgh")}
     prompts, doses = ["same", "other"] * 6, np.linspace(-4, 4, 12)
