@@ -79,7 +79,9 @@ class Key:
                     *getattr(value.backend, "variety", ()),
                 )
             case ProbeFit():
-                return "fit", value.audit, value.metrics, value.selected_layer, value.coef()
+                # Rounding can swap two rows of a fold, which moves its score past the tolerance.
+                steady = value.metrics.drop(columns="cv_score")
+                return "fit", value.audit, steady, value.selected_layer, value.coef()
             case np.random.Generator():
                 self.rngs.append(value)
                 return "rng", value.bit_generator.state
