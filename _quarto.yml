@@ -2,10 +2,7 @@ project:
   type: book
   output-dir: _book
   execute-dir: project
-  post-render:
-    - python -m tools.site.search _book
-    - python -m tools.site.slides _book
-    - python -m tools.kit.bundle _book
+  post-render: python -m tools.site.finish _book
 
 book:
   title: The Anatomy Lab

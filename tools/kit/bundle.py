@@ -3,8 +3,6 @@
 Where `RELMKIT_SITE_URL` gives the site's address, the notebooks also suit a hosted Jupyter.
 """
 
-import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -13,9 +11,8 @@ import zipfile
 from pathlib import Path
 
 from relmkit.files import atomic
-from tools.chapters.source import ROOT, Chapter, chapters
+from tools.chapters.source import ROOT, Chapter
 from tools.notebooks import folder as notebooks
-from tools.notebooks.links import appendices
 from tools.notebooks.opening import WHEEL, ZIP
 
 Files = dict[str, Path]  # A path in the zip or the kit, and the file that goes there.
@@ -55,15 +52,3 @@ def write(book: list[Chapter], site: Path, address: str = "") -> None:
         ):
             for name, path in sorted(files.items()):
                 archive.write(path, f"{Path(ZIP).stem}/{name}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("site", type=Path)
-    site = parser.parse_args().site
-    write(chapters() + appendices(), site, os.environ.get("RELMKIT_SITE_URL", "").strip())
-    print(f"Wrote the notebooks and {ZIP} ({(site / ZIP).stat().st_size / 1e6:.0f} MB).")
-
-
-if __name__ == "__main__":
-    main()

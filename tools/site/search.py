@@ -4,7 +4,6 @@ Quarto's own has an entry for each section, so a term is lost among its neighbou
 """
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -54,7 +53,3 @@ def rewrite(site: Path) -> None:
     index = [entry for page, title in titles.items() for entry in entries(site, page, title)]
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(index), "utf-8")
-
-
-if __name__ == "__main__":
-    rewrite(Path(sys.argv[1]))

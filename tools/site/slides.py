@@ -5,14 +5,13 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from matplotlib.image import imread
 
 from relmkit.errors import MissingFileError
-from tools.chapters.source import ROOT, Chapter, cell_parts, chapters, having
+from tools.chapters.source import ROOT, Chapter, cell_parts, having
 
 WORKSHOP = ROOT / "workshop"
 FIGURE = r"!\[\]\(figures/(fig-[\w-]+)\.png\)"  # how a slide asks for one of the book's figures
@@ -58,13 +57,6 @@ def slides(site: Path, book: list[Chapter], scratch: Path) -> Path:
     return source.with_suffix(".html")
 
 
-def main() -> None:
-    # Quarto runs this after every render, but only a whole book has all the figures.
-    if os.environ.get("QUARTO_PROJECT_RENDER_ALL") or "QUARTO_PROJECT_DIR" not in os.environ:
-        site = Path(sys.argv[1])
-        with tempfile.TemporaryDirectory() as scratch:
-            shutil.copyfile(slides(site, chapters(), Path(scratch)), site / "slides.html")
-
-
-if __name__ == "__main__":
-    main()
+def write(book: list[Chapter], site: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copyfile(slides(site, book, Path(scratch)), site / "slides.html")
