@@ -1,9 +1,10 @@
-"""Time relmkit's other public calls at a size n and at 10n, and print how the cost grows.
+"""Time relmkit's other public calls at a size n and at 10n, and print how time and memory grow.
 
     python -m benchmarks.calls [--only WORD] [--model SOURCE] [--quick]
 
 Growth near 10 is linear, and less means that a fixed cost dominates. Statistics run on made-up
-activations of the default model's width.
+activations of the default model's width. Memory is the peak of what Python and NumPy allocate,
+result included; the engine's buffers do not grow with the count of prompts.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -97,6 +99,12 @@ def calls(m: "rk.Model", folder: Path) -> list[tuple[str, int, Callable[[int], C
     def kind(name: str, n: int) -> Callable:
         return partial(rk.probe, trace(n, 1), np.arange(n) % 3, kind=name)
 
+    def lab(n: int) -> Callable:
+        file = written(partial(rk.datasets.write_csv, table(n)), f"lab-{n}.csv")
+        command = [sys.executable, "-m", "relmkit", "lab", file, "--model", m.path, "--overwrite"]
+        command += ["--out", folder / "lab"]
+        return partial(subprocess.run, command, check=True, capture_output=True)
+
     def tracing(n: int, **options: object) -> Callable:
         return partial(m.trace, prompts(n), **options)  # type: ignore[arg-type]
 
@@ -118,6 +126,7 @@ def calls(m: "rk.Model", folder: Path) -> list[tuple[str, int, Callable[[int], C
         ("compare: variants", 50, lambda n: partial(rk.compare, m, variants(n), prompts(2))),
         ("compare: prompts", 8, lambda n: partial(rk.compare, m, variants(4), prompts(n))),
         *((f"{name}: prompts", 4, partial(experiment, name)) for name in EXPERIMENTS),
+        ("`relmkit lab`, in a process of its own: rows", 120, lab),
         ("probe of three classes: rows", 200, partial(kind, "classes")),
         ("probe of a number: rows", 200, partial(kind, "number")),
         ("evaluate: rows", 1000, lambda n: partial(fit(200).evaluate, trace(n), table(n).label)),
@@ -157,6 +166,14 @@ def seconds(call: Callable, budget: float) -> float:
     return median(times)
 
 
+def megabytes(call: Callable) -> float:
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", help="calls whose name has this word")
@@ -166,17 +183,19 @@ def main() -> None:
     os.environ["TQDM_DISABLE"] = "1"
     budget = 0 if options.quick else 0.5
 
-    print("| Call: what grows | n | At n | At 10n | Growth |\n|---|---|---|---|---|")
+    print("| Call: what grows | n | At n | At 10n | Growth | Memory |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, rk.llm(options.model) as model:
         for name, n, prepare in calls(model, Path(folder)):
             if options.only in name:
                 call = prepare(n)
                 call()  # the first run pays for imports
                 small = seconds(call, budget)
-                large = np.nan if options.quick else seconds(prepare(10 * n), budget)
+                larger = call if options.quick else prepare(10 * n)
+                large = seconds(larger, budget)
                 growth = f"{large / small:.1f}×" + " **steep**" * (large > STEEP * small)
                 times = f"{1e3 * small:,.1f} ms | {1e3 * large:,.1f} ms"
-                print(f"| {name} | {n:,} | {times} | {growth} |", flush=True)
+                memory = f"{megabytes(call):,.0f} MB, {megabytes(larger):,.0f} MB"
+                print(f"| {name} | {n:,} | {times} | {growth} | {memory} |", flush=True)
 
     print("\n| In a new process | Time |\n|---|---|")
     loading = f"import relmkit; relmkit.llm({options.model!r})"

@@ -65,8 +65,8 @@ def distance(job: str, answer: Any, right: Any) -> float:
 class Track:
     """The workers for one model."""
 
-    def __init__(self, source: Source, python: str, rounds: int, patience: float) -> None:
-        self.source, self.python, self.rounds, self.patience = source, python, rounds, patience
+    def __init__(self, source: Source, python: str, rounds: int) -> None:
+        self.source, self.python, self.rounds = source, python, rounds
         self.workers: dict[str, Worker] = {}
 
     def worker(self, side: str, fresh: bool = False) -> Any:
@@ -97,8 +97,6 @@ class Track:
         for turn in range(self.rounds):
             for peer in reversed(results) if turn % 2 else results:
                 result = results[peer]
-                if peer != OURS and sum(result.seconds + result.seconds[-1:]) > self.patience:
-                    continue
                 sleep(0.1)  # the last side's threads spin for a moment before they sleep
                 arguments = case.arguments | result.settings
                 seconds, result.answer = workers[peer].call(case.job, arguments)

@@ -8,6 +8,7 @@ import pandas as pd
 import relmkit as rk
 from benchmarks.race import Case, Peer
 from benchmarks.sides import Edit
+from relmkit.experiments.evidence import rotated
 from relmkit.resources import default_threads
 
 F32 = Peer("tuned transformers, float32", "tuned", (("dtype", "float32"),))
@@ -39,6 +40,7 @@ class Rows:
         "score",
         "generate",
         "scan",
+        "experiments",
         "patch",
         "heads",
         "probe",
@@ -87,8 +89,8 @@ class Rows:
         yield Case(title, "trace", {"texts": texts, "chat": chat}, {F32: 2})
 
     def score(self) -> Iterator[Case]:
-        texts = self.texts(self.unseen, self.size(200, 4))
-        yield Case(f"Scoring, {len(texts)} of {self.unseen}", "score", {"texts": texts}, {F32: 2})
+        texts = self.texts(self.unseen, self.size(2000 if self.every else 200, 4))
+        yield Case(f"Scoring, {len(texts):,} of {self.unseen}", "score", {"texts": texts}, {F32: 2})
 
     def generate(self) -> Iterator[Case]:
         data = self.sample("sentiment", self.size(64, 8))
@@ -112,6 +114,32 @@ class Rows:
         title = f"Scan of {len(edits)} units × {len(texts)} prompts"
         arguments = {"texts": texts, "edits": edits, "words": WORDS}
         yield Case(title, "compare", arguments, {HOOKS: 2})
+
+    def experiments(self) -> Iterator[Case]:
+        """Each with its twenty random controls. The peer is spared the runs that change nothing."""
+        if not self.every:
+            return
+        data = self.sample("sentiment", self.size(64, 8))
+        found = rk.direction(self.model.trace(data.text + ENDING), data.label, self.layer)
+        arrows = [found, *(arrow for (arrow,) in rotated([found], 20, seed=0))]
+        texts = [text + ENDING for text in self.unrelated(self.size(20, 1))]
+        some, doses = texts[: len(texts) // 2 or 1], (-4, -2, -1, 1, 2, 4)
+        edits = [Edit("steer", self.layer, k * d.gap * d.vector) for d in arrows for k in doses]
+        yield Case(
+            f"`rk.dose_curve`, {len(edits)} edits × {len(some)} prompts",
+            "compare",
+            {"texts": some, "edits": edits, "words": WORDS},
+            {HOOKS: 2},
+            {"experiment": ("dose_curve", found)},
+        )
+        edits = [Edit("project", self.layer, (d.vector, d.vector @ d.center)) for d in arrows]
+        yield Case(
+            f"`rk.removal`, {len(edits)} edits × {len(texts)} prompts",
+            "compare",
+            {"texts": texts, "edits": edits, "words": WORDS},
+            {HOOKS: 2},
+            {"experiment": ("removal", found, None)},
+        )
 
     def patch(self) -> Iterator[Case]:
         if not self.every:

@@ -21,17 +21,25 @@ from huggingface_hub import snapshot_download
 
 import relmkit as rk
 from benchmarks.race import ENOUGH, LIMITS, OURS, Case, Peer, Result, Track
-from benchmarks.rows import LABS, Rows
+from benchmarks.rows import BF16, LABS, Rows
 from benchmarks.sides import Source
 from relmkit import hub
+from relmkit.engine.native import system_info
 from relmkit.hub.catalogue import JSON_FILES
 from relmkit.resources import default_threads
 
 MODELS = [name for name, model in hub.MODELS.items() if model.converted]
 COLUMNS = ["Work", "Peer", "relmkit", "Peer's", "Ratio", "Target", "Met", "Error", "Peer's error"]
+AVX2 = {  # what holds PyTorch, its two libraries of kernels, OpenBLAS and NumPy to it
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 LEGEND = f"""
-Times are medians. A ratio is the peer's time over relmkit's: the median over alternating rounds,
-or the ratio of medians if a slow peer ran fewer. Generation's ratio is per token made.
+Times are medians. A ratio is the peer's time over relmkit's: the median over alternating rounds.
+Generation's ratio is per token made.
 
 Error is measured against transformers in float32, and answers agree up to the limit given.
 Transformers in bf16 is timed even where it is past the limit.
@@ -63,11 +71,7 @@ def report(case: Case, results: dict[Peer, Result], model: "rk.Model") -> None:
     for peer, target in case.targets.items():
         theirs = results[peer]
         notes = [f"{name}={value}" for name, value in theirs.settings.items()]
-        if len(theirs.seconds) == len(ours.seconds):
-            ratio = median(a / b for a, b in zip(theirs.seconds, ours.seconds, strict=True))
-        else:
-            ratio = median(theirs.seconds) / median(ours.seconds)
-            notes.append(f"{len(theirs.seconds)} of {len(ours.seconds)} rounds")
+        ratio = median(a / b for a, b in zip(theirs.seconds, ours.seconds, strict=True))
         if case.job == "generate":
             ratio *= count(ours.answer) / count(theirs.answer)
             notes.append(f"{count(theirs.answer)} tokens to relmkit's {count(ours.answer)}")
@@ -124,7 +128,7 @@ def race_model(name: str, sets: dict, options: argparse.Namespace) -> bool:
     folder = snapshot_download(known.repo, revision=known.revision, allow_patterns=files)
     source = Source(name, str(gguf), folder, default_threads())
     rows = Rows(name, sets, options.all or name == hub.DEFAULT, options.quick)
-    track, sound = Track(source, options.peers, options.rounds, options.patience), True
+    track, sound = Track(source, options.peers, options.rounds), True
     print(f"\n### {name} ({gguf.name})\n")
     line(*COLUMNS, "Notes")
     line(*["---"] * (len(COLUMNS) + 1))
@@ -133,6 +137,8 @@ def race_model(name: str, sets: dict, options: argparse.Namespace) -> bool:
             stages = []
             try:
                 for case in getattr(rows, row)():
+                    if options.avx2 and row == "lab":  # Without its instructions, bf16 is no rival.
+                        case.targets = {p: t for p, t in case.targets.items() if p != BF16}
                     stages.append(track.race(case))
                     report(case, stages[-1], rows.model)
                     sound &= all(result.agrees for result in stages[-1].values())
@@ -153,7 +159,7 @@ def main() -> int:
     add("--only", nargs="+", choices=Rows.NAMES, default=Rows.NAMES, help="rows to run")
     add("--models", nargs="+", choices=MODELS, default=MODELS)
     add("--rounds", type=int, help="timed runs of each side (default 3)")
-    add("--patience", type=float, default=20, help="seconds that a peer may repeat a case for")
+    add("--avx2", action="store_true", help="as on most laptops; needs a portable engine")
     add("--threads", type=int, help="for each side (default: the physical cores)")
     add("--all", action="store_true", help=f"every case on every model, not only on {hub.DEFAULT}")
     add("--quick", action="store_true", help="tiny inputs that only check the script")
@@ -169,6 +175,10 @@ def main() -> int:
         if options.threads:
             os.environ[f"{library}_NUM_THREADS"] = str(options.threads)
     os.environ["TQDM_DISABLE"] = "1"
+    if options.avx2:
+        if "AVX512" in system_info():
+            parser.error("--avx2 needs an engine built with GGML_NATIVE=OFF, as its makers' is")
+        os.environ.update(AVX2)
 
     start, sets = perf_counter(), {"sentiment": rk.datasets.sentiment()}
     describe(options.peers)

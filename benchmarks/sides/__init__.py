@@ -27,14 +27,20 @@ class Edit(NamedTuple):
 
     kind: str
     layer: int
-    values: Any  # a vector to add, units to zero, or a vector for each prompt to put in
+    values: Any  # a vector to add, units to zero, vectors to put in, or a direction and its value
     position: int | None = None  # None for all
 
-    def apply(self, stream: Any, prompts: Any = slice(None)) -> None:
-        """Edit a PyTorch tensor of prompts × positions × units in place."""
+    def apply(self, stream: Any, prompts: Any = slice(None), later: Any = 1) -> None:
+        """Edit a PyTorch tensor of prompts × positions × units in place.
+
+        `later` is 0 at each prompt's first token, which a projection spares.
+        """
         chosen = stream if self.position is None else stream[:, self.position]
         if self.kind == "steer":
             chosen += stream.new_tensor(self.values)
+        elif self.kind == "project":
+            unit, value = stream.new_tensor(self.values[0]), self.values[1]
+            chosen += ((value - chosen @ unit) * later)[..., None] * unit
         elif self.kind == "ablate":
             chosen[..., self.values] = 0
         else:

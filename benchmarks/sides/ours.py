@@ -30,12 +30,20 @@ class Side:
         steered = self.model.steer(layer, direction, doses if len(vectors) > 1 else 1)
         return steered.generate(texts * len(vectors), max_tokens=tokens, temperature=0)
 
-    def compare(self, texts: list[str], edits: list[Edit], words: tuple) -> np.ndarray:
-        variants = {
-            i: getattr(self.model, kind)(layer, values, positions="all" if at is None else at)
-            for i, (kind, layer, values, at) in enumerate(edits)
-        }
-        table = rk.compare(self.model, variants, texts, contrast=words)
+    def compare(
+        self, texts: list[str], edits: list[Edit], words: tuple, experiment: tuple = ()
+    ) -> np.ndarray:
+        """With an `experiment`, which is a name and its arguments, relmkit makes the same edits."""
+        if experiment:
+            name, direction, *labels = experiment
+            table = getattr(rk, name)(self.model, direction, texts, *labels, contrast=words).runs
+            table = table[table.get("dose", table.variant != "unedited").astype(bool)]
+        else:
+            variants = {
+                i: getattr(self.model, kind)(layer, values, positions="all" if at is None else at)
+                for i, (kind, layer, values, at) in enumerate(edits)
+            }
+            table = rk.compare(self.model, variants, texts, contrast=words)
         return table[["kl", "log_odds"]].to_numpy().reshape(len(edits), len(texts), 2)
 
     def probe(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray, fold: np.ndarray) -> list:

@@ -254,10 +254,10 @@ class Side:
         ids = self.tokenizer(texts).input_ids
         result = torch.empty(len(edits), len(texts), 2)
 
-        def apply(together: list[Edit], some: list[int], layer: int, stream: Tensor) -> None:
+        def apply(together: list, some: list, later: Tensor, layer: int, stream: Tensor) -> None:
             for slot, edit in enumerate(together):
                 if edit.layer == layer:
-                    edit.apply(stream[slot * len(some) : (slot + 1) * len(some)], some)
+                    edit.apply(stream[slot * len(some) : (slot + 1) * len(some)], some, later)
 
         for some in batches(ids, batch):
             tokens, real = pad(ids, some, "left")
@@ -274,7 +274,7 @@ class Side:
                 step = max(1, batch // (len(some) * (width - start)))
                 for first in range(0, len(members), step):
                     numbers, together = zip(*members[first : first + step], strict=True)
-                    visit = partial(apply, list(together), some)
+                    visit = partial(apply, list(together), some, real.cumsum(dim=1) > 1)
                     inputs = torch.cat([streams[after][:, start:]] * len(numbers))
                     visit(after, inputs)
                     last = net.run(inputs, real.repeat(len(numbers), 1), visit, cache, after)

@@ -13,6 +13,7 @@ from relmkit.errors import InputError, UnavailableError
 
 PENALTIES = np.logspace(4, -4, 41)
 MAX_GLMNET_PASSES, GLMNET_TOL = 10**7, 1e-7
+BLOCK = 256  # rows to predict at a time, so that no float64 copy is made of them all
 CONSTANT = 1e-12  # A variance under this share of the mean square is only rounding.
 
 
@@ -29,10 +30,14 @@ class Path:
 
     def values(self, x: np.ndarray, kind: str, log_odds: bool = False) -> np.ndarray:
         """What a probe says of each row, when `coef` has a row for each of its `kinds.columns`."""
-        centred = np.subtract(x, self.mean, order="C")
-        # Unlike a matrix product, einsum rounds equal rows equally, so that ties stay ties.
-        linear = [np.einsum("ij,j->i", centred, c[:-1] * self.scale) + c[-1] for c in self.coef]
-        return link(np.array(linear), kind, log_odds)
+        linear = np.empty((len(self.coef), len(x)))
+        for rows in (slice(at, at + BLOCK) for at in range(0, len(x), BLOCK)):
+            centred = np.subtract(x[rows], self.mean, order="C")
+            # Unlike a matrix product, einsum rounds equal rows equally, so that ties stay ties.
+            linear[:, rows] = [
+                np.einsum("ij,j->i", centred, c[:-1] * self.scale) for c in self.coef
+            ]
+        return link(linear + self.coef[:, -1:], kind, log_odds)
 
 
 def link(linear: np.ndarray, kind: str, log_odds: bool = False) -> np.ndarray:
