@@ -89,7 +89,7 @@ class Rows:
         yield Case(title, "trace", {"texts": texts, "chat": chat}, {F32: 2})
 
     def score(self) -> Iterator[Case]:
-        texts = self.texts(self.unseen, self.size(2000 if self.every else 200, 4))
+        texts = self.texts(self.unseen, self.size(2000 if self.every else 200, 4))  # or all
         yield Case(f"Scoring, {len(texts):,} of {self.unseen}", "score", {"texts": texts}, {F32: 2})
 
     def generate(self) -> Iterator[Case]:

@@ -174,7 +174,6 @@ def main() -> int:
         os.environ.pop(f"{library}_NUM_THREADS", None)
         if options.threads:
             os.environ[f"{library}_NUM_THREADS"] = str(options.threads)
-    os.environ["TQDM_DISABLE"] = "1"
     if options.avx2:
         if "AVX512" in system_info():
             parser.error("--avx2 needs an engine built with GGML_NATIVE=OFF, as its makers' is")
