@@ -30,7 +30,7 @@ HARMLESS = {
     # The two counts change places.
     "ex-transfer-cues": ["table.label == label -> table.label != label"],
     # No text lies exactly on the limit.
-    "ex-doses-loops": ["texts.surprise < 2 * usual -> texts.surprise <= 2 * usual"],
+    "ex-doses-loops": ["texts.surprise < limit -> texts.surprise <= limit"],
 }
 
 # A check trusts its solution, so each function is held to a result found another way.
