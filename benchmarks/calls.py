@@ -4,7 +4,7 @@
 
 Growth near 10 is linear, and less means that a fixed cost dominates. Statistics run on made-up
 activations of the default model's width. Memory is the peak of what Python and NumPy allocate,
-result included; the engine's buffers do not grow with the count of prompts.
+result included. It leaves out the engine's buffers, and the command's own process.
 """
 
 import argparse
