@@ -181,8 +181,10 @@ def _workers(features: Features, n_layers: int, plan: Plan) -> int:
     # In float64: five copies of the layer, three Gram matrices, and the fits of all the folds.
     each = 8 * (5 * n * width + 3 * min(n, width) ** 2 + 8 * fits * (n + width))
     room = total_memory() // 2 // each
-    if n_jobs is None or n_jobs == -1:
-        n_jobs = max(1, min(default_threads(), room)) if len(plan.fold) * width > SMALL else 1
+    if n_jobs is None and len(plan.fold) * width <= SMALL:
+        n_jobs = 1
+    elif n_jobs is None or n_jobs == -1:
+        n_jobs = max(1, min(default_threads(), room))
     workers = min(n_jobs, n_layers)
     require_memory(
         workers * each,
