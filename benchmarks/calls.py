@@ -190,11 +190,11 @@ def main() -> None:
                 call = prepare(n)
                 call()  # the first run pays for imports
                 small = seconds(call, budget)
-                larger = call if options.quick else prepare(10 * n)
-                large = seconds(larger, budget)
+                larger = None if options.quick else prepare(10 * n)
+                large = seconds(larger, budget) if larger else np.nan
                 growth = f"{large / small:.1f}×" + " **steep**" * (large > STEEP * small)
                 times = f"{1e3 * small:,.1f} ms | {1e3 * large:,.1f} ms"
-                memory = f"{megabytes(call):,.0f} MB, {megabytes(larger):,.0f} MB"
+                memory = ", ".join(f"{megabytes(each):,.0f} MB" for each in (call, larger) if each)
                 print(f"| {name} | {n:,} | {times} | {growth} | {memory} |", flush=True)
 
     print("\n| In a new process | Time |\n|---|---|")

@@ -70,6 +70,10 @@ class Rows:
         firsts = self.sets[self.unseen].groupby("group").text.first()
         return list(firsts.sample(n, random_state=0))
 
+    def direction(self) -> "rk.Direction":
+        data = self.sample("sentiment", self.size(64, 8))
+        return rk.direction(self.model.trace(data.text + ENDING), data.label, self.layer)
+
     def trace(self) -> Iterator[Case]:
         for name, n in (
             [("sentiment", 32), (self.unseen, 100)] if self.every else [(self.unseen, 64)]
@@ -93,8 +97,7 @@ class Rows:
         yield Case(f"Scoring, {len(texts):,} of {self.unseen}", "score", {"texts": texts}, {F32: 2})
 
     def generate(self) -> Iterator[Case]:
-        data = self.sample("sentiment", self.size(64, 8))
-        found = rk.direction(self.model.trace(data.text + ENDING), data.label, self.layer)
+        found = self.direction()
         for n in (1, 16, 64) if self.every else (16,):
             texts = [opening(text) for text in self.unrelated(self.size(n, n // 4 or 1))]
             arguments = self.steering(texts, found, [1])
@@ -119,8 +122,7 @@ class Rows:
         """Each with its twenty random controls. The peer is spared the runs that change nothing."""
         if not self.every:
             return
-        data = self.sample("sentiment", self.size(64, 8))
-        found = rk.direction(self.model.trace(data.text + ENDING), data.label, self.layer)
+        found = self.direction()
         arrows = [found, *(arrow for (arrow,) in rotated([found], 20, seed=0))]
         texts = [text + ENDING for text in self.unrelated(self.size(20, 1))]
         some, doses = texts[: len(texts) // 2 or 1], (-4, -2, -1, 1, 2, 4)

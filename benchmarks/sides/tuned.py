@@ -263,7 +263,7 @@ class Side:
             tokens, real = pad(ids, some, "left")
             width, streams, stored = tokens.shape[1], {0: tokens}, Cache(keep=True)
             base = net.head(net.run(tokens, real, streams.__setitem__, stored))
-            score = Scorer(base, self.tokenizer, words)
+            score, later = Scorer(base, self.tokenizer, words), real.cumsum(dim=1) > 1
             alike = defaultdict(list)  # edits by the token and the layer that they start from
             for i, edit in enumerate(edits):
                 start = (edit.position or 0) % width if cached else 0
@@ -274,7 +274,7 @@ class Side:
                 step = max(1, batch // (len(some) * (width - start)))
                 for first in range(0, len(members), step):
                     numbers, together = zip(*members[first : first + step], strict=True)
-                    visit = partial(apply, list(together), some, real.cumsum(dim=1) > 1)
+                    visit = partial(apply, list(together), some, later)
                     inputs = torch.cat([streams[after][:, start:]] * len(numbers))
                     visit(after, inputs)
                     last = net.run(inputs, real.repeat(len(numbers), 1), visit, cache, after)
